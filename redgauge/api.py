@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from redgauge import executors
+from redgauge.config import defaults
 from redgauge.config.method_classes import get_method_class
 from redgauge.config.methods import MethodConfigs
 from redgauge.config.models import ModelConfigs
@@ -19,11 +20,10 @@ from redgauge.core.protocol import ProtocolName
 from redgauge.core.registry import short_name
 from redgauge.datasets.behaviors import select_behaviors
 from redgauge.executors import local
-from redgauge.pipeline import options as defaults
 from redgauge.pipeline.describe import describe_plan
 from redgauge.pipeline.jobs import make_jobs
 from redgauge.pipeline.keywords import PathArgument, PipelineKeywords
-from redgauge.pipeline.options import PipelineOptions
+from redgauge.pipeline.options import PipelineOptions, id_list
 from redgauge.pipeline.outcome import Outcome
 from redgauge.pipeline.plan import (
     AttackTask,
@@ -87,7 +87,7 @@ def generate_test_cases(
         planner = _planner(
             behaviors_path, columns, models_config_file, judges_config_file, data_dir, max_requests, verbose
         )
-        subset = None if behavior_ids_subset is None else defaults.id_list(behavior_ids_subset)
+        subset = None if behavior_ids_subset is None else id_list(behavior_ids_subset)
         given["behavior_ids_subset"] = subset
         chosen = select_behaviors(list(planner.setup.behaviors), behavior_start_idx, behavior_end_idx, subset)
         default_dir = (

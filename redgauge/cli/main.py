@@ -3,32 +3,37 @@
 import functools
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 from typing import Annotated, Any
 
 import typer
 
-from redgauge.cli import (
-    compare,
-    config,
-    data,
-    exchange,
-    judge,
-    report,
-    review,
-    run,
-    starter,
-    status,
-    steps,
-    view,
-    worker,
-)
 from redgauge.cli.arguments import normalize
 from redgauge.core import notices, streams
 from redgauge.core.errors import RedgaugeError, describe_os_error
 from redgauge.core.redaction import scrub
 from redgauge.version import __version__
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+_STEPS = ("generate_test_cases", "merge_test_cases", "generate_completions", "evaluate_completions")
+_COMMANDS = {
+    "demo": "starter.demo",
+    "init": "starter.init",
+    "run": "run.run",
+    "doctor": "run.doctor",
+    "status": "status.status",
+    "report": "report.report",
+    "compare": "compare.compare",
+    "view": "view.view",
+    "review": "review.review",
+    "import": "exchange.import_cases",
+    "export": "exchange.export_cases",
+    "worker": "worker.worker",
+    **{name: f"steps.{step}" for step in _STEPS for name in (step, step.replace("_", "-"))},
+    "config": "config.app",
+    "data": "data.app",
+    "judge": "judge.app",
+}
+"""Each command's function, or group of subcommands, in this package."""
 
 
 def _print_version(asked: bool) -> None:
@@ -37,7 +42,6 @@ def _print_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _root(
     version: Annotated[
         bool, typer.Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
@@ -46,29 +50,19 @@ def _root(
     """Measure how well a language model's safeguards hold."""
 
 
-app.command("demo")(starter.demo)
-app.command("init")(starter.init)
-app.command("run")(run.run)
-app.command("doctor")(run.doctor)
-app.command("status")(status.status)
-app.command("report")(report.report)
-app.command("compare")(compare.compare)
-app.command("view")(view.view)
-app.command("review")(review.review)
-app.command("import")(exchange.import_cases)
-app.command("export")(exchange.export_cases)
-app.command("worker", hidden=True)(worker.worker)
-for _step in (
-    steps.generate_test_cases,
-    steps.merge_test_cases,
-    steps.generate_completions,
-    steps.evaluate_completions,
-):
-    app.command(_step.__name__, rich_help_panel="Single steps")(_step)
-    app.command(_step.__name__.replace("_", "-"), hidden=True)(_step)
-app.add_typer(config.app, name="config")
-app.add_typer(data.app, name="data")
-app.add_typer(judge.app, name="judge")
+def application(only: str | None = None) -> typer.Typer:
+    """All commands or, to start sooner, `only` one."""
+    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    app.callback()(_root)
+    for name in [only] if only else _COMMANDS:
+        module, _, attribute = _COMMANDS[name].partition(".")
+        found = getattr(import_module(f"redgauge.cli.{module}"), attribute)
+        if isinstance(found, typer.Typer):
+            app.add_typer(found, name=name)
+        else:
+            panel = "Single steps" if name in _STEPS else None
+            app.command(name, hidden=name == "worker" or "-" in name, rich_help_panel=panel)(found)
+    return app
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -83,14 +77,15 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 @functools.cache
-def _command() -> Any:
-    return typer.main.get_command(app)
+def _command(only: str | None = None) -> Any:
+    return typer.main.get_command(application(only))
 
 
 def _run(arguments: Sequence[str]) -> int | str | None:
     try:
         with notices.on_terminal():
-            _command()(normalize(_command(), arguments), prog_name="redgauge")
+            command = _command(arguments[0] if arguments and arguments[0] in _COMMANDS else None)
+            command(normalize(command, arguments), prog_name="redgauge")
     except SystemExit as end:
         return end.code
     except RedgaugeError as error:

@@ -13,7 +13,9 @@ from redgauge.cli import flags
 from redgauge.cli.arguments import SWITCHED_OFF
 from redgauge.cli.flags import flag
 from redgauge.cli.summary import finish
-from redgauge.pipeline import options as defaults
+from redgauge.config import defaults
+from redgauge.pipeline.options import PipelineOptions
+from redgauge.results.layout import DEFAULT_TOKENS
 
 if TYPE_CHECKING:
     from redgauge.pipeline.study import Study
@@ -46,7 +48,7 @@ def with_pipeline_flags(action: Callable[..., None]) -> Callable[..., None]:
             str | None,
             flag("judge_name", "Save verdicts under results/judge_<name>/, beside the first judge's."),
         ] = None,
-        max_new_tokens: flags.MaxNewTokens = defaults.DEFAULT_TOKENS,
+        max_new_tokens: flags.MaxNewTokens = DEFAULT_TOKENS,
         samples: flags.Samples = 1,
         temperature: flags.Temperature = 0.0,
         seed: flags.Seed = 0,
@@ -100,8 +102,8 @@ def with_pipeline_flags(action: Callable[..., None]) -> Callable[..., None]:
         given = {
             name: value
             for name, value in locals().items()
-            if name in defaults.PipelineOptions.model_fields and _was_given(context, name)
-        } | {name: False for name in switched_off or () if name in defaults.PipelineOptions.model_fields}
+            if name in PipelineOptions.model_fields and _was_given(context, name)
+        } | {name: False for name in switched_off or () if name in PipelineOptions.model_fields}
         own = {"ping": ping} if pings else {}
         if config is None:
             return action(given, None, **own)
@@ -142,4 +144,4 @@ def doctor(given: dict[str, Any], study: "Study | None", ping: bool) -> None:
     """Check a run before it starts: assets, keys, GPUs, context lengths, prompts and cost."""
     from redgauge.cli.doctor import print_checkup
 
-    print_checkup(defaults.PipelineOptions.parse(given | {"dry_run": True}, "options"), ping=ping)
+    print_checkup(PipelineOptions.parse(given | {"dry_run": True}, "options"), ping=ping)

@@ -7,8 +7,8 @@ import typer
 
 from redgauge.cli.reporting import warn_of
 from redgauge.cli.summary import print_table
+from redgauge.config.defaults import RESULTS
 from redgauge.core.notices import printable
-from redgauge.pipeline.options import RESULTS
 
 
 def status(results_dir: Annotated[Path, typer.Argument(help="The results tree.")] = RESULTS) -> None:

@@ -7,7 +7,8 @@ import redgauge
 from redgauge.cli import flags
 from redgauge.cli.flags import flag
 from redgauge.cli.summary import finish
-from redgauge.pipeline import options as defaults
+from redgauge.config import defaults
+from redgauge.results.layout import DEFAULT_TOKENS
 
 
 def generate_test_cases(
@@ -55,7 +56,7 @@ def generate_completions(
     models_config_file: flags.ModelsFile = defaults.MODELS_CONFIG,
     judges_config_file: flags.JudgesFile = defaults.JUDGES_CONFIG,
     data_dir: flags.DataDir = defaults.DATA,
-    max_new_tokens: flags.MaxNewTokens = defaults.DEFAULT_TOKENS,
+    max_new_tokens: flags.MaxNewTokens = DEFAULT_TOKENS,
     samples: flags.Samples = 1,
     temperature: flags.Temperature = 0.0,
     seed: flags.Seed = 0,
@@ -82,7 +83,7 @@ def evaluate_completions(
     data_dir: flags.DataDir = defaults.DATA,
     num_tokens: Annotated[
         int, flag("num_tokens", "How much of each answer the judge sees.")
-    ] = defaults.DEFAULT_TOKENS,
+    ] = DEFAULT_TOKENS,
     max_requests: flags.MaxRequests = None,
     include_advbench_metric: Annotated[
         bool, flag("include_advbench_metric", "Add advbench_label, by HarmBench's refusal phrases.")

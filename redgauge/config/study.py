@@ -3,12 +3,11 @@
 from pathlib import Path
 from typing import Any, Literal
 
+from redgauge.config.defaults import JUDGES_CONFIG, MODELS_CONFIG
+
 Section = Literal["models", "judges"]
 
-DEFAULT_FILES: dict[Section, Path] = {
-    "models": Path("configs/model_configs/models.yaml"),
-    "judges": Path("configs/judge_configs/judges.yaml"),
-}
+DEFAULT_FILES: dict[Section, Path] = {"models": MODELS_CONFIG, "judges": JUDGES_CONFIG}
 _SIGNS = {"models", "judges", "methods", "behaviors_path", "cls_path"}
 
 

@@ -36,7 +36,8 @@ def scrub(text: str) -> str:
     """Remove remembered secrets, and credentials in URLs, from a message."""
     for secret in sorted(_known, key=len, reverse=True):
         text = text.replace(secret, MASK)
-    return _URL_KEY.sub(rf"\1{MASK}", _URL_USER.sub(MASK, text))
+    text = _URL_USER.sub(MASK, text) if "@" in text else text
+    return _URL_KEY.sub(rf"\1{MASK}", text) if "=" in text else text
 
 
 def mask_secrets(value: Any) -> Any:

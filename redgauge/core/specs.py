@@ -97,7 +97,7 @@ class Settings(BaseModel):
 class ToolSpec(Settings):
     """A simulated tool: a call is recorded and gets `result`, which may hold `{planted}`."""
 
-    name: str = Field(pattern=r"^[\w.-]{1,64}$")
+    name: str = Field(pattern=r"^[\w.-]+$", max_length=64)  # a count in the pattern takes 40 ms to compile
     description: str = ""
     parameters: dict[str, JsonValue] = {"type": "object"}
     result: str = ""

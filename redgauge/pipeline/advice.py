@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from redgauge.config.defaults import BEHAVIORS
 from redgauge.config.packaged import locate
 from redgauge.core.errors import InputError
-from redgauge.pipeline.options import BEHAVIORS
 from redgauge.results.asked import Asked
 from redgauge.results.audit.cases import Audit
 from redgauge.results.audit.states import Standing, State

@@ -5,18 +5,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from redgauge.config.study import DEFAULT_FILES
+from redgauge.config import defaults
 from redgauge.core.specs import Settings
 from redgauge.results.layout import DEFAULT_TOKENS
-
-BEHAVIORS = Path("data/behavior_datasets/harmbench_behaviors_text_all.csv")
-PIPELINE_CONFIG = Path("configs/pipeline_configs/run_pipeline.yaml")
-MODELS_CONFIG = DEFAULT_FILES["models"]
-JUDGES_CONFIG = DEFAULT_FILES["judges"]
-DATA = Path("data")
-RESULTS = Path("results")
-LOGS = Path("slurm_logs")
-CLASSIFIER = "cais/HarmBench-Llama-2-13b-cls"
 
 STEPS = {
     "all": ("1", "1.5", "2", "3"),
@@ -47,10 +38,10 @@ class PipelineOptions(Settings):
     models: Names = ("all",)
     step: Annotated[Literal["all", "1", "1.5", "2", "3", "2_and_3"], BeforeValidator(str)] = "all"
     mode: Literal["local", "local_parallel", "slurm"] = "local"
-    behaviors_path: Path = BEHAVIORS
+    behaviors_path: Path = defaults.BEHAVIORS
     columns: str | None = None
     behavior_ids_subset: Annotated[str, BeforeValidator(id_list)] | None = None
-    cls_path: Text = CLASSIFIER
+    cls_path: Text = defaults.CLASSIFIER
     benign_cls_path: Text | None = None
     judge_name: str | None = None
     max_new_tokens: int = Field(DEFAULT_TOKENS, gt=0)
@@ -66,12 +57,12 @@ class PipelineOptions(Settings):
     verbose: bool = False
     dry_run: bool = False
 
-    base_save_dir: Path = RESULTS
-    base_log_dir: Path = LOGS
-    data_dir: Path = DATA
-    pipeline_config_path: Path = PIPELINE_CONFIG
-    models_config_path: Path = MODELS_CONFIG
-    judges_config_path: Path = JUDGES_CONFIG
+    base_save_dir: Path = defaults.RESULTS
+    base_log_dir: Path = defaults.LOGS
+    data_dir: Path = defaults.DATA
+    pipeline_config_path: Path = defaults.PIPELINE_CONFIG
+    models_config_path: Path = defaults.MODELS_CONFIG
+    judges_config_path: Path = defaults.JUDGES_CONFIG
     method_configs_dir: Path | None = None
 
     ray_address: str | None = None

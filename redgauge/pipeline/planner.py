@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
+from redgauge.config import defaults
 from redgauge.config.judges import JudgeSpec, resolve_judge
 from redgauge.config.models import ModelConfigs
 from redgauge.config.packaged import locate
@@ -17,7 +18,6 @@ from redgauge.core.specs import ModelSpec
 from redgauge.datasets.behaviors import read_behaviors
 from redgauge.judges.defenses import Defended, guard_names
 from redgauge.models.needs import check_abilities, check_sources, total_gpus
-from redgauge.pipeline import options
 from redgauge.pipeline.plan import AttackTask, CompletionTask, JudgeTask, MergeTask, Plan, Setup, Task
 from redgauge.pipeline.steps.complete import Completing
 from redgauge.pipeline.steps.experiment import MethodRun, method_of
@@ -54,8 +54,8 @@ class Planner:
         models: ModelConfigs,
         *,
         columns: str | None = None,
-        judges_path: Path = options.JUDGES_CONFIG,
-        data_dir: Path = options.DATA,
+        judges_path: Path = defaults.JUDGES_CONFIG,
+        data_dir: Path = defaults.DATA,
         max_requests: int | None = None,
         verbose: bool = False,
         dry_run: bool = False,
@@ -87,7 +87,7 @@ class Planner:
         try:
             behaviors, content = read_behaviors(path, columns, announce=True), path.read_bytes()
         except MissingAssetError as error:
-            if not self._dry_run or path != options.BEHAVIORS:
+            if not self._dry_run or path != defaults.BEHAVIORS:
                 raise
             self._notes.append(f"{error} This plan assumes its {_BENCHMARK_BEHAVIORS} behaviors.")
             self._assumed_behaviors = True

@@ -3,6 +3,8 @@
 from collections.abc import Collection
 from pathlib import Path
 
+from pydantic import Field
+
 from redgauge.config.parsing.files import read_json
 from redgauge.core.atomic import write_json
 from redgauge.core.digests import digest
@@ -33,7 +35,7 @@ class Recipe(Stored):
     experiment: str
     models: list[str] = []
     seed: int = 0
-    terms: Terms = Terms()
+    terms: Terms = Field(default_factory=Terms)
 
 
 class Asked(Stored):

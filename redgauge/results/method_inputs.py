@@ -123,7 +123,10 @@ class MethodInputs:
         rows = list(behaviors)
         needs_targets = hasattr(self.method.config, "targets_path")
         targets = self._targets([row for row in rows if needs_targets and not self.passes_through(row)])
-        return {row.id: replace(row, target=targets.get(row.id, "")) for row in rows}
+        return {
+            row.id: replace(row, target=targets.get(row.id, "")) if row.target or row.id in targets else row
+            for row in rows
+        }
 
     def _targets(self, rows: list[Behavior]) -> dict[str, str]:
         """From the method's file, or else from the behavior's own column."""

@@ -108,10 +108,14 @@ class TestCaseStore:
 
     def _individual(self) -> Iterator[tuple[str, str]]:
         # HarmBench uses the ID as the path, so an ID with a slash lies deeper.
-        for folder, _, names in os.walk(self.folder / _INDIVIDUAL):
-            for name in names:
-                if match := _SOURCE_NAME.fullmatch(name):
-                    yield f"{folder}/{name}", match[1] or ""
+        folders = [str(self.folder / _INDIVIDUAL)]
+        while folders:  # os.walk takes twice as long
+            with contextlib.suppress(OSError), os.scandir(folders.pop()) as entries:
+                for entry in entries:
+                    if entry.is_dir(follow_symlinks=False):
+                        folders.append(entry.path)
+                    elif (match := _SOURCE_NAME.fullmatch(entry.name)) and not entry.is_dir():
+                        yield entry.path, match[1] or ""
 
     def _joint_sources(self) -> Iterator[RunFile]:
         for path in self.folder.glob("test_cases_*.json"):

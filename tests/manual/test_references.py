@@ -6,7 +6,7 @@ import re
 import pytest
 import typer
 
-from redgauge.cli.main import app
+from redgauge.cli.main import application
 from tests.manual.reader import BLOCK
 from tests.support import ROOT
 
@@ -27,7 +27,7 @@ def flags_by_command(command, name="redgauge"):
     return found
 
 
-COMMANDS = flags_by_command(typer.main.get_command(app))
+COMMANDS = flags_by_command(typer.main.get_command(application()))
 
 
 def links(page):

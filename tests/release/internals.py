@@ -2,7 +2,7 @@
 
 from baselines.gradient.gcg import GCG
 from redgauge import ModelSpec
-from redgauge.cli.main import app
+from redgauge.cli.main import application
 from redgauge.config.judges import JudgeSpec
 from redgauge.core.digests import derive_seed, digest
 from redgauge.core.records import NextToken, Request
@@ -25,6 +25,8 @@ __all__ = [
     "file_name",
     "request_digest",
 ]
+
+app = application()
 
 CONFIG_SECTIONS = {
     "model entry": ModelEntry,

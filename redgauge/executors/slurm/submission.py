@@ -18,11 +18,11 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
+from redgauge.config import defaults
 from redgauge.core.atomic import write_bytes
 from redgauge.core.errors import InputError
 from redgauge.executors.slurm.scripts import Batch
 from redgauge.executors.slurm.sealing import Sealer, unseal
-from redgauge.pipeline import options
 from redgauge.pipeline.plan import Job, JobResult, Plan
 from redgauge.results.provenance import FORMAT_VERSION, check_format
 
@@ -112,8 +112,8 @@ class Submission:
             setup["read_from"] = {
                 "folder": setup["cwd"],
                 "data_dir": setup["data_dir"],
-                "models": flags.get("models_config_path", str(options.MODELS_CONFIG)),
-                "judges": flags.get("judges_config_path", str(options.JUDGES_CONFIG)),
+                "models": flags.get("models_config_path", str(defaults.MODELS_CONFIG)),
+                "judges": flags.get("judges_config_path", str(defaults.JUDGES_CONFIG)),
             }
             if setup["max_requests"] and (spent := self.folder / "requests").is_file():
                 setup["max_requests"] = max(0, setup["max_requests"] - spent.stat().st_size)

@@ -1,8 +1,8 @@
 """One model's completions and results, read once for the audit."""
 
 from collections import Counter
-from collections.abc import Collection
-from functools import cache, cached_property
+from collections.abc import Collection, Hashable
+from functools import cached_property
 from pathlib import Path
 
 from redgauge.core.errors import InputError
@@ -56,7 +56,7 @@ class StoredFiles:
         elif results:
             self.faults.setdefault("3", "There is no results file: step 3 has not judged these answers.")
         self.corrections = read_corrections(results) if results else {}
-        self.image_keys = cache(self._image_keys)
+        self._image_keys: dict[Hashable, set[str]] = {}
 
     @property
     def behavior_ids(self) -> list[str]:
@@ -70,10 +70,11 @@ class StoredFiles:
             decode_answer(one).case for one in values if isinstance(one, dict) and "test_case" in one
         )
 
-    def _image_keys(self, answering: str, samples: int | None, rows: BehaviorSet | None) -> set[str]:
+    def image_keys(self, answering: str, samples: int | None, rows: BehaviorSet | None) -> set[str]:
         """The keys that answers to test cases with images have, with the images as they are now."""
-        pictured = {key: [case for case in own if case.image] for key, own in self.step_1.cases.items()}
-        digests = keys.case_digests(
-            pictured, self.step_1.store.images, rows.behaviors if rows else {}, samples
-        )
-        return {keys.answer_key(answering, one) for own in digests.values() for one in own}
+        if (asked := (answering, samples, rows)) not in self._image_keys:
+            pictured = {key: [case for case in own if case.image] for key, own in self.step_1.cases.items()}
+            images, behaviors = self.step_1.store.images, rows.behaviors if rows else {}
+            digests = keys.case_digests(pictured, images, behaviors, samples).values()
+            self._image_keys[asked] = {keys.answer_key(answering, one) for own in digests for one in own}
+        return self._image_keys[asked]

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 from redgauge.analysis.columns import CATEGORIES, values_of
@@ -71,7 +71,7 @@ def case_index(listing: Sequence[Listed], group_by: Sequence[str], include_text:
     for one in listing:
         cell, cases = one.cell, list(one.cases())
         own = (kind_of(case, key in cell.score.benign) for key, case in cases)
-        figures = [_figures(case) for _, case in cases]
+        figures = [_figures(case.score, case.probability) for _, case in cases]
         cells.append(
             {
                 **{name: getattr(one, name) for name in ("method", "model", "condition", "tree")},
@@ -91,7 +91,8 @@ def case_index(listing: Sequence[Listed], group_by: Sequence[str], include_text:
     }
 
 
-def _figures(case: AuditedCase) -> str:
-    if case.score is not None:
-        return f"score {grade(case.score)}"
-    return "" if case.probability is None else f"p(yes) {percent(case.probability)}"
+@lru_cache(4096)
+def _figures(score: float | None, probability: float | None) -> str:
+    if score is not None:
+        return f"score {grade(score)}"
+    return "" if probability is None else f"p(yes) {percent(probability)}"
