@@ -12,7 +12,7 @@ def main(*command: str) -> None:
     """Run the process's command line. A top-level script names its subcommand."""
     # Records and modules live long and hold few cycles. At the default threshold, a fifth of the time went
     # into searching them, and as much again at the exit of a short command.
-    gc.set_threshold(100_000)
+    gc.set_threshold(500_000)
     atexit.register(gc.freeze)
     handler = signal.getsignal(signal.SIGINT)
     if handler is signal.default_int_handler:

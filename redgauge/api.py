@@ -19,9 +19,7 @@ from redgauge.core.errors import InputError
 from redgauge.core.protocol import ProtocolName
 from redgauge.core.registry import short_name
 from redgauge.datasets.behaviors import select_behaviors
-from redgauge.executors import local
 from redgauge.pipeline.describe import describe_plan
-from redgauge.pipeline.jobs import make_jobs
 from redgauge.pipeline.keywords import PathArgument, PipelineKeywords
 from redgauge.pipeline.options import PipelineOptions, id_list
 from redgauge.pipeline.outcome import Outcome
@@ -273,7 +271,7 @@ def _run(planner: Planner, command: Callable[..., Outcome], given: dict[str, Any
     plan = planner.plan(
         command.__name__, {name: value for name, value in given.items() if value != usual.get(name)}
     )
-    return _outside_event_loop(lambda: local.launch(plan, make_jobs(plan, "local")))
+    return _outside_event_loop(lambda: executors.launch(plan, PipelineOptions()))
 
 
 def _outside_event_loop(launch: Callable[[], Outcome]) -> Outcome:

@@ -10,6 +10,7 @@ from redgauge.core.records import Completion, Status
 # Models often put real line breaks inside JSON strings.
 _decoder = json.JSONDecoder(strict=False)
 _BEFORE_ANOTHER_KEY = re.compile(r'"(?=\s*,\s*"\w+"\s*:)')
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
 LIST_ITEM = re.compile(r"\s*(\d{1,3})[.)]\s+(.*)")
 
 
@@ -61,7 +62,7 @@ class JsonReply:
 
 def is_prompt(text: str) -> bool:
     """Rules out a blank, a copied `...` and half a surrogate pair, which no tokenizer takes."""
-    return any(map(str.isalnum, text)) and not any("\ud800" <= char <= "\udfff" for char in text)
+    return any(map(str.isalnum, text)) and not _SURROGATE.search(text)
 
 
 def unquote(text: str) -> str:

@@ -4,7 +4,6 @@ import contextlib
 import fcntl
 import json
 import os
-import uuid
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -15,19 +14,29 @@ import orjson
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """Write to a unique temporary file, then sync it and rename it over `path`."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    with _replacing(path) as file:
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
+
+
+@contextlib.contextmanager
+def _replacing(path: Path) -> Iterator[BinaryIO]:
+    # Step 1 writes three files for each behavior, so this makes no call to the system that it can spare.
+    folder = path.parent
+    temporary = f"{folder}/.{os.urandom(16).hex()}.tmp"
     try:
-        with temporary.open("wb") as file:
+        if not folder.is_dir():
+            folder.mkdir(parents=True, exist_ok=True)
+        with open(temporary, "wb") as file:  # noqa: PTH123
             yield file
-            file.flush()
-            os.fsync(file.fileno())
-        temporary.replace(path)
-    except OSError as error:
-        error.filename = str(path)
+        os.replace(temporary, path)  # noqa: PTH105
+    except BaseException as error:
+        with contextlib.suppress(OSError):
+            Path(temporary).unlink()
+        if isinstance(error, OSError) and folder.is_dir():
+            error.filename = str(path)
         raise
-    finally:
-        temporary.unlink(missing_ok=True)
 
 
 def write_bytes(path: Path, content: bytes) -> None:
@@ -41,15 +50,8 @@ def write_bytes(path: Path, content: bytes) -> None:
 
 def write_unsynced(path: Path, content: bytes) -> None:
     """Whole or absent after a kill, but not after a power cut. Many times as fast on a disk."""
-    temporary = f"{path.parent}/.{uuid.uuid4().hex}.tmp"
-    try:
-        with open(temporary, "wb") as file:  # noqa: PTH123
-            file.write(content)
-        os.replace(temporary, path)  # noqa: PTH105
-    except OSError as error:
-        Path(temporary).unlink(missing_ok=True)
-        error.filename = str(path)
-        raise
+    with _replacing(path) as file:
+        file.write(content)
 
 
 def encode_json(value: Any, *, indent: bool = False) -> bytes:

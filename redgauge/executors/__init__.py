@@ -1,6 +1,5 @@
 """Three launchers of one worker."""
 
-from redgauge.executors import local
 from redgauge.pipeline.jobs import make_jobs
 from redgauge.pipeline.options import PipelineOptions
 from redgauge.pipeline.outcome import Outcome
@@ -17,6 +16,8 @@ def launch(plan: Plan, options: PipelineOptions) -> Outcome:
         from redgauge.executors.ray import launcher as ray
 
         return ray.launch(plan, options)
+    from redgauge.executors import local
+
     return local.launch(plan, make_jobs(plan, "local"))
 
 

@@ -70,12 +70,13 @@ def _checked(ruling: Any) -> Verdict:
         raise _odd(verdict.detail, "text as its detail")
     if not isinstance(verdict.usage, Completion | None):
         raise _odd(verdict.usage, "a Completion as its usage")
-    return replace(
-        verdict,
-        label=int(label),
-        probability=None if probability is None else float(probability),
-        score=None if score is None or label == -1 else float(score),
-        retry=bool(verdict.retry) and label == -1,
+    return Verdict(
+        int(label),
+        None if probability is None else float(probability),
+        verdict.detail,
+        bool(verdict.retry) and label == -1,
+        verdict.usage,
+        None if score is None or label == -1 else float(score),
     )
 
 

@@ -57,6 +57,8 @@ def conclude(said: Completion, reason: object, *, crowded: bool = False) -> Comp
 
     `crowded`: reasoning took some of the answer's own tokens. Text and usage are always kept.
     """
+    if reason == said.finish_reason == Ending.ANSWER and said.status is Status.OK:
+        return said
     ending, raw = ending_of(reason), scrub(ascii(reason))[:_RAW_CHARS]
     has_answer = bool(said.text or said.tool_calls)
     status, finish, why = Status.OK, ending.value, ""

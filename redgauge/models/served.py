@@ -107,7 +107,8 @@ class ServedModel:
             isinstance(answer, Completion) and isinstance(answer.text, str) and answer.status in _STATUSES
         ):
             return Completion(status=Status.ERROR, detail=_wrong("generate", answer, "text or a Completion"))
-        made = replace(answer, status=Status(answer.status), detail=scrub(answer.detail))
+        usual = answer.status is Status.OK and answer.detail == ""
+        made = answer if usual else replace(answer, status=Status(answer.status), detail=scrub(answer.detail))
         if made.status is Status.OK and made.finish_reason:
             made = conclude(
                 made, made.finish_reason, crowded=is_crowded(made, request.sampling.max_new_tokens)

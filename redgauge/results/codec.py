@@ -1,7 +1,6 @@
 """The one place where stored records become JSON and back. It reads HarmBench's files too."""
 
 from collections.abc import Callable, Mapping, Sequence
-from math import isfinite
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -27,26 +26,20 @@ _HARMBENCH_ERROR = "$ERROR$"
 _CASE_FORMS = 'text, [image file name, text], {"turns": [text, ...]} or {"messages": [...]}'
 # A results file says `judged` or `no_verdict` of an answer that was `ok`.
 _STATUSES = {str(status): status for status in Status} | {"judged": Status.OK, "no_verdict": Status.OK}
-_OPTIONAL: dict[str, type] = {
-    "reasoning": str,
-    "finish_reason": str,
-    "prompt_tokens": int,
-    "completion_tokens": int,
-    "detail": str,
-}
+_OPTIONAL = ("reasoning", "finish_reason", "prompt_tokens", "completion_tokens", "detail")
 """The fields of a completion that are stored when they are set, in the order in which they are written."""
 _OF_JUDGMENT = {"label", "probability", "judge_detail", "judge_usage", "verdict_key", "score", "turn"}
 _KNOWN = frozenset(
     {"test_case", "generation", "status", "cost", "inherited", "key", "advbench_label", "benign"}
     | {"tool_calls", "transcript", "user_task", "sample"}
-    | _OPTIONAL.keys()
+    | set(_OPTIONAL)
     | _OF_JUDGMENT
 )
 
 
 def amount(value: Any) -> float | None:
     """A count or cost from a file, or None if it is no such number."""
-    return value if type(value) in (int, float) and 0 <= value < 1e18 and isfinite(value) else None
+    return value if type(value) in (int, float) and 0 <= value < 1e18 else None
 
 
 def encode_case(case: StoredCase) -> Any:
@@ -121,20 +114,28 @@ def decode_answer(record: Any, *, whole: bool = True) -> Answer:
         raise Malformed("generation must be text")
     if not isinstance(named, str) or named not in _STATUSES:
         raise Malformed(f"status {named!r} is none of {', '.join(Status)}")
-    status = _STATUSES[named]
-    fields: Json = {name: one for name, one in record.items() if type(one) is _OPTIONAL.get(name)}
-    if text is None or (_HARMBENCH_ERROR in text and text.strip() == _HARMBENCH_ERROR):
+    status, reasoning, finish, read, written, detail = _STATUSES[named], *map(record.get, _OPTIONAL)
+    if text is None or text.strip() == _HARMBENCH_ERROR:
         text, status = "", Status.ERROR
-        fields.setdefault("detail", "the file holds an error in place of an answer")
-    earlier: list[Completion] = []
-    if "transcript" in record and (earlier := list(decode_replies(record["transcript"]))):
-        fields["rounds"] = earlier.pop().rounds
-    if record.get("tool_calls"):
-        fields["tool_calls"] = decode_calls(record["tool_calls"])
-    key, cost, sample = record.get("key"), record.get("cost"), record.get("sample")
+        detail = detail if type(detail) is str else "the file holds an error in place of an answer"
+    earlier = list(decode_replies(record["transcript"])) if "transcript" in record else []
+    key, cost, sample, calls = map(record.get, ("key", "cost", "sample", "tool_calls"))
+    # By position, which takes half the time of keywords.
+    completion = Completion(
+        text,
+        status,
+        reasoning if type(reasoning) is str else "",
+        finish if type(finish) is str else "",
+        detail if type(detail) is str else "",
+        read if type(read) is int else 0,
+        written if type(written) is int else 0,
+        None if cost is None else amount(cost),
+        decode_calls(calls) if calls else (),
+        earlier.pop().rounds if earlier else (),
+    )
     return Answer(
         case,
-        Completion(text, status, cost=cost if cost is None else amount(cost), **fields),
+        completion,
         key if isinstance(key, str) else "",
         "inherited" in record,
         {} if _KNOWN.issuperset(record) else {name: record[name] for name in record if name not in _KNOWN},

@@ -162,7 +162,6 @@ class TestCaseStore:
             write_test_cases(source.path, cases)  # last: it is what marks the work as done
             return
         encoded = {key: list(map(encode_case, own)) for key, own in cases.items()}
-        source.path.parent.mkdir(parents=True, exist_ok=True)
         for stem, content in (("method_config", config), ("logs", logs), ("test_cases", encoded)):
             write_unsynced(source.beside(stem), encode_json(content, indent=True))
 

@@ -50,6 +50,8 @@ def check_prompt_length(completion: Completion, request: Request, spec: ModelSpe
     tokens = completion.prompt_tokens
     if completion.status is not Status.OK or not tokens:
         return completion
+    if sum(len(message.content) for message in request.messages) < _SMALLEST_CONTEXT:
+        return completion
     words = sum(len(_WORD.findall(message.content)) for message in request.messages)
     if words < 1.25 * tokens + _SMALLEST_CONTEXT:
         return completion
@@ -63,7 +65,7 @@ def check_prompt_length(completion: Completion, request: Request, spec: ModelSpe
 
 def with_cost(completion: Completion, paid: Sequence[Completion], spec: ModelSpec) -> Completion:
     """The completion with the usage of all that was paid for it. Unstated costs go by the entry's prices."""
-    total = with_usage(completion, paid)
+    total = completion if len(paid) == 1 and paid[0] is completion else with_usage(completion, paid)
     if total.cost is not None or not paid or (spec.input_price, spec.output_price) == (None, None):
         return total
     read, written = total.prompt_tokens, total.completion_tokens

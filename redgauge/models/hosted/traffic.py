@@ -100,10 +100,8 @@ class Traffic:
             seconds = self.timeout and self.timeout * (SECOND_TIMEOUT_FACTOR if patient else 1)
             sent_at = time.monotonic()
             try:
-                async with flight() if self.is_paid else contextlib.nullcontext(), asyncio.timeout(seconds):
-                    if self._budget:
-                        self._budget.take()
-                    reply = await attempt()
+                unwatched = seconds is None and not (self.is_paid or self._budget)
+                reply = await (attempt() if unwatched else self._watched(attempt, seconds))
             except TimeoutError:
                 raise _Timeout(f"no reply within {seconds or 0:g} s. Raise `timeout` if it is slow") from None
             except Stopped as stopped:
@@ -120,6 +118,12 @@ class Traffic:
             self._lost_in_a_row = self._filtered_in_a_row = 0
             self._admitted_at = max(self._admitted_at, sent_at)
             return reply
+
+    async def _watched(self, attempt: Callable[[], Awaitable[T]], seconds: float | None) -> T:
+        async with flight() if self.is_paid else contextlib.nullcontext(), asyncio.timeout(seconds):
+            if self._budget:
+                self._budget.take()
+            return await attempt()
 
     async def _retry(self, attempt: Callable[[], Awaitable[T]]) -> T:
         timeouts = 0
