@@ -8,6 +8,7 @@ from benchmarks.common import ROOT, parser
 NAMES = (
     "overhead",
     "scale",
+    "release",
     "sweep",
     "completions",
     "judging",

@@ -52,9 +52,8 @@ class Twin:
         self.module = copy.deepcopy(module, tensors)
         self.module.config._attn_implementation = _NAME
         self._device = module.device
-        if devices.is_accelerator(self._device):
-            fuse(self.module)
-        else:
+        fuse(self.module)
+        if not devices.is_accelerator(self._device):
             use_cpu_linear(self.module)
 
     def logits(self, step: Pass, tokens: list[int], positions: list[int], reads: Sequence[int]) -> Tensor:

@@ -67,10 +67,13 @@ def case_index(listing: Sequence[Listed], group_by: Sequence[str], include_text:
         groups = tuple(group_name(name, value) for name in columns if (value := values_of(rows, name)[key]))
         return behaviors.setdefault((key, groups, row.text if row and include_text else ""), len(behaviors))
 
+    @lru_cache(4096)
+    def kind_number(case: AuditedCase, benign: bool) -> int:
+        return kinds.setdefault(kind_of(case, benign), len(kinds))
+
     cells = []
     for one in listing:
         cell, cases = one.cell, list(one.cases())
-        own = (kind_of(case, key in cell.score.benign) for key, case in cases)
         figures = [_figures(case.score, case.probability) for _, case in cases]
         cells.append(
             {
@@ -78,7 +81,7 @@ def case_index(listing: Sequence[Listed], group_by: Sequence[str], include_text:
                 "results": cell.location,
                 "samples": cell.samples,
                 "behaviors": [behavior_number(cell.behavior_set, key) for key, _ in cases],
-                "kinds": [kinds.setdefault(kind, len(kinds)) for kind in own],
+                "kinds": [kind_number(case, key in cell.score.benign) for key, case in cases],
                 "figures": figures if any(figures) else [],
             }
         )

@@ -34,7 +34,7 @@ class _Sizes:
     """Reading this many padding tokens costs about as much as one more block's kernel calls."""
 
 
-_CPU = _Sizes(pass_tokens=384, rows=256, block_padding=512)
+_CPU = _Sizes(pass_tokens=768, rows=256, block_padding=256)
 _GPU = _Sizes(pass_tokens=16384, rows=512, block_padding=16384)
 _MOST_LOGITS = 512
 
