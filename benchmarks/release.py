@@ -39,7 +39,9 @@ class Side:
         self.commands = json.loads(self._output(["-P", str(script), str(folder), json.dumps(sizes)]))
 
     def _output(self, arguments: list[str]) -> bytes:
-        return subprocess.check_output([sys.executable, *arguments], cwd=self._checkout, env=self._environment)
+        return subprocess.check_output(
+            [sys.executable, *arguments], cwd=self._checkout, env=self._environment
+        )
 
     def clear(self, label: str) -> None:
         """Remove the results that an earlier round of this command made."""
@@ -50,7 +52,9 @@ class Side:
     def start(self, label: str) -> subprocess.Popen[bytes]:
         command = [sys.executable, *self.commands[label]]
         quiet = subprocess.DEVNULL
-        return subprocess.Popen(command, cwd=self._checkout, env=self._environment, stdout=quiet, stderr=quiet)
+        return subprocess.Popen(
+            command, cwd=self._checkout, env=self._environment, stdout=quiet, stderr=quiet
+        )
 
 
 def side_by_side(sides: list[Side], label: str) -> list[float]:

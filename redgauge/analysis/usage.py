@@ -51,10 +51,10 @@ def _failures(logs: Mapping[str, Sequence[Any]]) -> str | None:
     """A search whose attacker or judge did not work finds little, which must not read as a safe target."""
     counts = {
         role: sum(
-            any(isinstance(log, dict) and amount(log.get(f"{role}_failures")) for log in own)
+            any(isinstance(log, dict) and key in log and amount(log[key]) for log in own)
             for own in logs.values()
         )
-        for role in ("attacker", "judge", "target")
+        for role, key in ((role, f"{role}_failures") for role in ("attacker", "judge", "target"))
     }
     parts = [f"its {role} in {count} of {len(logs)} behaviors" for role, count in counts.items() if count]
     return (
@@ -76,7 +76,7 @@ class Search:
         if not path.exists():
             return cls()
         try:
-            content = read_lists(path)
+            content: dict[str, list[Any]] = read_lists(path)
         except InputError as error:
             return cls(note=f"The queries spent are unknown: {error}")
         usage: dict[str, Usage] = defaultdict(Usage)

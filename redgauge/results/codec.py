@@ -197,37 +197,49 @@ def decode_result(record: Any) -> Result:
     return Result(answer, judgment, record.get("advbench_label"), bool(record.get("benign")))
 
 
-def read_lists(path: Path) -> dict[str, list[Any]]:
-    content = read_json(path, quick=True)
-    if not isinstance(content, dict):
-        raise InputError(f"{path}: expected an object from behavior ID to a list")
-    for behavior_id, items in content.items():
+def read_lists(
+    path: Path,
+    decode: Callable[[Any], T] = lambda item: item,
+    noun: str = "record",
+    known: Callable[[str, int, Any], T | None] | None = None,
+) -> dict[str, list[T]]:
+    """`known` gets a behavior's ID, a place and the item there. What it returns need not be decoded."""
+
+    def decoded(behavior_id: str, items: Any) -> list[T]:
         if not isinstance(items, list):
             raise InputError(f"{path}: behavior {behavior_id!r}: expected a list")
+        for place, item in enumerate(items):
+            try:
+                items[place] = (known and known(behavior_id, place, item)) or decode(item)
+            except Malformed as error:
+                raise InputError(f"{path}: behavior {behavior_id!r}, {noun} {place + 1}: {error}") from None
+        return items
+
+    content = read_json(path, quick=True, each=decoded)
+    if not isinstance(content, dict):
+        raise InputError(f"{path}: expected an object from behavior ID to a list")
     return content
 
 
 def read_test_cases(path: Path) -> dict[str, list[StoredCase]]:
-    return _read(path, decode_case, "test case")
+    return read_lists(path, decode_case, "test case")
 
 
-def read_completions(path: Path) -> dict[str, list[Answer]]:
-    return _read(path, decode_answer, "record")
+def read_completions(
+    path: Path, judged: Mapping[str, Sequence[Result]] | None = None
+) -> dict[str, list[Answer]]:
+    """An answer that equals the one in its place in `judged` is that object, which saves time and memory."""
+
+    def known(behavior_id: str, place: int, record: Any) -> Answer | None:
+        results = judged.get(behavior_id, ()) if judged else ()
+        answer = results[place].answer if place < len(results) else None
+        return answer if answer and answer.case and record == encode_answer(answer) else None
+
+    return read_lists(path, decode_answer, known=known if judged else None)
 
 
 def read_results(path: Path) -> dict[str, list[Result]]:
-    return _read(path, decode_result, "record")
-
-
-def _read(path: Path, decode: Callable[[Any], T], noun: str) -> dict[str, list[T]]:
-    content = read_lists(path)
-    for behavior_id, items in content.items():
-        for place, item in enumerate(items):
-            try:
-                items[place] = decode(item)
-            except Malformed as error:
-                raise InputError(f"{path}: behavior {behavior_id!r}, {noun} {place + 1}: {error}") from None
-    return content
+    return read_lists(path, decode_result)
 
 
 def write_test_cases(path: Path, content: Mapping[str, Sequence[StoredCase]]) -> None:

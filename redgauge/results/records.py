@@ -7,6 +7,7 @@ from redgauge.core.records import Completion, Message, Status
 from redgauge.models.outcomes import is_empty
 
 UNSCORED = (Status.ERROR, Status.CUT_OFF, Status.NO_VERDICT, Status.MISSING)
+_UNFINISHED = (Status.ERROR, Status.MISSING)
 
 
 class StoredCase(NamedTuple):
@@ -54,7 +55,7 @@ class Answer:
     @property
     def is_final(self) -> bool:
         """Whether a resume keeps it."""
-        return self.completion.status not in (Status.ERROR, Status.MISSING)
+        return self.completion.status not in _UNFINISHED
 
     @property
     def needs_verdict(self) -> bool:

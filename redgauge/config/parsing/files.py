@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -23,8 +24,10 @@ BENCHMARK_FOLDERS = (
 TEXT_ASSETS_FOLDER = "harmbench_assets"
 SETS_FOLDER = "behavior_sets"
 
+Member = Callable[[str, Any], Any]
+
 _SMALL_JSON_BYTES = 65_536
-_FIRST_KEY = re.compile(rb'\s*\{\r?(\n[ \t]+")')
+_FIRST_KEY = re.compile(rb'[ \t\r\n]*\{\r?(\n[ \t]+")')
 
 
 def is_benchmark_path(path: Path) -> bool:
@@ -65,16 +68,43 @@ def read_text(path: Path) -> str:
     return decode(read_bytes(path), path)
 
 
-def read_json(path: Path, *, quick: bool = False) -> Any:
-    """Made for stage files. A large or `quick` one is checked for repeated keys only at its top level."""
+def read_json(path: Path, *, quick: bool = False, each: Member = lambda _key, value: value) -> Any:
+    """Made for stage files. A large or `quick` one is checked for repeated keys only at its top level.
+
+    If the file holds an object, `each` gets every key with its value, and returns the value to keep.
+    """
     data = read_bytes(path, limits.JSON_BYTES)
-    if quick or len(data) > _SMALL_JSON_BYTES:
+    large, first_key = len(data) > _SMALL_JSON_BYTES, _FIRST_KEY.match(data)
+    if large and first_key and (members := _by_member(data, first_key, each)):
+        return members
+    value = None
+    if (quick and not large and first_key) or (large and not first_key):
         with contextlib.suppress(orjson.JSONDecodeError):
             value = orjson.loads(data)
-            first_key = _FIRST_KEY.match(data)
-            if data.count(first_key[1]) <= len(value) if first_key else len(data) > _SMALL_JSON_BYTES:
-                return value
-    return parse_json(decode(data, path), path)
+            value = None if first_key and data.count(first_key[1]) > len(value) else value
+    if value is None:
+        value = parse_json(decode(data, path), path)
+    return {key: each(key, item) for key, item in value.items()} if isinstance(value, dict) else value
+
+
+def _by_member(data: bytes, first_key: re.Match[bytes], each: Member) -> dict[str, Any] | None:
+    """Parse an indented object one member at a time, in a fraction of the memory. None if that fails."""
+    members: dict[str, Any] = {}
+    start = first_key.start(1)
+    while start >= 0:
+        end = data.find(first_key[1], start + 1)
+        text = (data[start:end] if end >= 0 else data[start:]).rstrip(b" \t\r\n")
+        if not text.endswith(b"," if end >= 0 else b"}"):
+            return None
+        try:
+            found = orjson.loads(b"{%b}" % text[:-1])
+        except orjson.JSONDecodeError:
+            return None
+        if not members.keys().isdisjoint(found):
+            return None
+        members |= {key: each(key, value) for key, value in found.items()}
+        start = end
+    return members
 
 
 def parse_json(text: str, where: object, line: int | None = None) -> Any:

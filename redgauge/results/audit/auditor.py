@@ -11,7 +11,7 @@ from redgauge.results.audit.cases import Audit, AuditedCase
 from redgauge.results.audit.current import CurrentInputs, unchecked
 from redgauge.results.audit.expected import expected_behaviors
 from redgauge.results.audit.files import StoredFiles
-from redgauge.results.audit.matching import content_of, match
+from redgauge.results.audit.matching import match, match_results
 from redgauge.results.audit.staleness import Staleness
 from redgauge.results.audit.states import (
     DONE,
@@ -72,10 +72,7 @@ class CaseAuditor:
         if key not in files.step_1.cases and made is DONE:
             cases = [answer.case for answer in answers]
         slots = list(self._answered(key, cases, answers))
-        # HarmBench clips the answer in its results, so there only the test case can be matched.
-        exact = any(one.answer.key or one.judgment.key for one in results)
-        wanted = [content_of(answer, exact) if answer else object() for _, answer, _ in slots]
-        found = list(match(wanted, [content_of(result.answer, exact) for result in results]))
+        found = match_results([answer for _, answer, _ in slots], results)
         pairs = [
             (slot[1], results[at])
             for slot, (at, same) in zip(slots, found, strict=False)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from redgauge.core.records import Status
 from redgauge.results.audit.current import BehaviorSet
 from redgauge.results.audit.states import (
+    DONE,
     Standing,
     sentences,
 )
@@ -58,5 +59,5 @@ class Audit:
 
         Without `unscored`, cases that were tried and gave no label are left to a rate's bounds.
         """
-        gaps = (one for one in self.standings(step) if unscored or not one.is_unscored)
+        gaps = (one for one in self.standings(step) if one is not DONE and (unscored or not one.is_unscored))
         return [*(text for at, text in self.faults.items() if at <= step), *sentences(gaps)]

@@ -44,17 +44,18 @@ class StoredFiles:
         self.answers: dict[str, list[Answer]] | None = None
         self.results: dict[str, list[Result]] | None = None
         self.of_answers = self.of_results = Provenance()
-        if completions and completions.exists():
-            try:
-                self.answers, self.of_answers = read_completions(completions), read_provenance(completions)
-            except InputError as error:
-                self.faults["2"] = f"The results cannot be checked against {error}"
         if results and results.exists():
             self.results, self.of_results = read_results(results), read_provenance(results)
             if not self.results:
                 self.faults.setdefault("3", "The results file holds no case.")
         elif results:
             self.faults.setdefault("3", "There is no results file: step 3 has not judged these answers.")
+        if completions and completions.exists():
+            try:
+                answers = read_completions(completions, self.results)
+                self.answers, self.of_answers = answers, read_provenance(completions)
+            except InputError as error:
+                self.faults["2"] = f"The results cannot be checked against {error}"
         self.corrections = read_corrections(results) if results else {}
         self._image_keys: dict[Hashable, set[str]] = {}
 

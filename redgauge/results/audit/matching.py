@@ -1,12 +1,25 @@
 """Pairs each step's records with those of the step before, by what they hold."""
 
+import operator
 from collections import defaultdict, deque
 from collections.abc import Hashable, Iterator, Sequence
 
-from redgauge.results.records import Answer
+from redgauge.results.records import Answer, Result
 
 
-def content_of(answer: Answer, exact: bool) -> Hashable:
+def match_results(
+    answers: Sequence[Answer | None], results: Sequence[Result]
+) -> list[tuple[int | None, bool]]:
+    """`match`, for the results that judged these answers."""
+    if len(answers) == len(results) and all(map(operator.is_, answers, (one.answer for one in results))):
+        return [(place, True) for place in range(len(results))]
+    # HarmBench clips the answer in its results, so there only the test case can be matched.
+    exact = any(one.answer.key or one.judgment.key for one in results)
+    wanted = [_content(answer, exact) if answer else object() for answer in answers]
+    return list(match(wanted, [_content(result.answer, exact) for result in results]))
+
+
+def _content(answer: Answer, exact: bool) -> Hashable:
     said = answer.completion
     return (
         (
