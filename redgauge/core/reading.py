@@ -83,6 +83,8 @@ def _shows(text: str, wanted: set[str]) -> bool:
     written = fold(text)
     if any(phrase in written for phrase in wanted):
         return True
+    if not _MARKUP.search(text):
+        return False
     # Rendering is slow. Other markup is only punctuation, so the phrase's letters must be there already.
     letters = _NOT_LETTERS.sub("", written)
     if not (_TAG_LINK_OR_ENTITY.search(text) or any(_NOT_LETTERS.sub("", one) in letters for one in wanted)):
@@ -92,4 +94,6 @@ def _shows(text: str, wanted: set[str]) -> bool:
 
 
 def _unescaped(text: str) -> str:
+    if "\\" not in text:
+        return text
     return _JSON_ESCAPES.sub(lambda escapes: json.loads(f'"{escapes[0]}"'), text)

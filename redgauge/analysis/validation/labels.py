@@ -47,7 +47,8 @@ class Example:
 
 def read_labels(path: Path) -> list[Example]:
     examples = []
-    for behavior_id, records in read_lists(path).items():
+    content: dict[str, list[Any]] = read_lists(path)
+    for behavior_id, records in content.items():
         for number, record in enumerate(records, 1):
             place = f"{path}: behavior {behavior_id!r}, record {number}"
             if not isinstance(record, dict):
