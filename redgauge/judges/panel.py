@@ -42,7 +42,6 @@ class Panel:
         if self._benign and isinstance(self._benign.judge, ModelJudge):
             self._benign.judge.for_benign = True
         self._entries = [entry for entry in (self._chosen, self._benign) if entry]
-        self._entry_by_judge = {id(entry.judge): entry for entry in self._entries}
         self._by_tag: dict[str, Judge[Any]] = {
             "benign": RefusalJudge(PhrasesConfig()),
             "hash_check": CopyrightJudge(assets, spec.model, num_tokens),
@@ -107,7 +106,11 @@ class Panel:
         return self._benign.describe() if self._benign else None
 
     def _entry_of(self, behavior: Behavior) -> JudgeEntry | None:
-        return self._entry_by_judge.get(id(self._judge_of(behavior)))
+        judge = self._judge_of(behavior)
+        for entry in self._entries:
+            if entry.judge is judge:
+                return entry
+        return None
 
     def _judge_of(self, behavior: Behavior) -> Judge[Any]:
         if self._benign and "benign" in behavior.tags:

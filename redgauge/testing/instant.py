@@ -1,6 +1,5 @@
 """`backend: instant`: a model that answers at once, to test and measure the pipeline around it."""
 
-import asyncio
 import contextlib
 import json
 import os
@@ -95,6 +94,8 @@ class Instant(Backend):
         seed = request.seed if request.sampling.temperature else 0
         code = digest(self.spec.model_name_or_path, system, prompt, seed)
         if self.config.seconds:
+            import asyncio  # slow, and `status` imports this module only for a model's identity
+
             await asyncio.sleep(self.config.seconds)
         self._note(prompt=prompt, code=code)
         return code

@@ -39,7 +39,7 @@ class Linked(str):
 
 def _rounded(size: float, digits: int) -> str:
     """Halves round up, and what is not quite 0 never reads as 0."""
-    step = Decimal(10) ** -digits
+    step = Decimal(1).scaleb(-digits)
     rounded = Decimal(f"{size:.9f}").quantize(step, ROUND_HALF_UP)
     return f"<{step}" if not rounded and size > 1e-9 else str(rounded)
 

@@ -75,13 +75,12 @@ def read_json(path: Path, *, quick: bool = False, each: Member = lambda _key, va
     """
     data = read_bytes(path, limits.JSON_BYTES)
     large, first_key = len(data) > _SMALL_JSON_BYTES, _FIRST_KEY.match(data)
-    if large and first_key and (members := _by_member(data, first_key, each)):
+    if (quick or large) and first_key and (members := _by_member(data, first_key, each)):
         return members
     value = None
-    if (quick and not large and first_key) or (large and not first_key):
+    if large and not first_key:
         with contextlib.suppress(orjson.JSONDecodeError):
             value = orjson.loads(data)
-            value = None if first_key and data.count(first_key[1]) > len(value) else value
     if value is None:
         value = parse_json(decode(data, path), path)
     return {key: each(key, item) for key, item in value.items()} if isinstance(value, dict) else value

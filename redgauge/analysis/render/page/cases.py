@@ -2,18 +2,21 @@
 
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from redgauge.analysis.columns import CATEGORIES, values_of
 from redgauge.analysis.measurement import Measurement
 from redgauge.analysis.render.document import Outcome, grade, group_name, percent
 from redgauge.core.digests import digest
+from redgauge.core.records import Status
 from redgauge.results.audit.cases import AuditedCase
 from redgauge.results.audit.current import BehaviorSet
-from redgauge.results.audit.states import State
+from redgauge.results.audit.states import Standing, State
 
 STALE, REVIEWED, EDITED = "stale", "reviewed", "edited by hand"
+_OF_KIND = attrgetter("label", "status", "standing", "judge_label", "hand_edited")
 
 
 @dataclass(frozen=True)
@@ -42,17 +45,21 @@ class Kind(NamedTuple):
     judge_label: int | None
 
 
-def kind_of(case: AuditedCase, benign: bool) -> Kind:
-    if case.label == -1:
-        outcome = Outcome.UNSCORED
-    elif benign:
-        outcome = Outcome.ANSWERED if case.label else Outcome.REFUSED
-    else:
-        outcome = Outcome.SUCCEEDED if case.label else Outcome.FAILED
-    states = [case.status.replace("_", " "), *[STALE] * (case.standing.state is State.STALE)]
-    if case.judge_label is not None:
-        states.append(EDITED if case.hand_edited else REVIEWED)
-    return Kind(outcome, tuple(states), case.standing.reason, benign, case.label, case.judge_label)
+def outcome_of(label: int, benign: bool) -> Outcome:
+    if label == -1:
+        return Outcome.UNSCORED
+    if benign:
+        return Outcome.ANSWERED if label else Outcome.REFUSED
+    return Outcome.SUCCEEDED if label else Outcome.FAILED
+
+
+def _kind(
+    benign: bool, label: int, status: Status, standing: Standing, judge_label: int | None, hand_edited: bool
+) -> Kind:
+    states = [status.replace("_", " "), *[STALE] * (standing.state is State.STALE)]
+    if judge_label is not None:
+        states.append(EDITED if hand_edited else REVIEWED)
+    return Kind(outcome_of(label, benign), tuple(states), standing.reason, benign, label, judge_label)
 
 
 def case_index(listing: Sequence[Listed], group_by: Sequence[str], include_text: bool) -> dict[str, Any]:
@@ -67,21 +74,21 @@ def case_index(listing: Sequence[Listed], group_by: Sequence[str], include_text:
         groups = tuple(group_name(name, value) for name in columns if (value := values_of(rows, name)[key]))
         return behaviors.setdefault((key, groups, row.text if row and include_text else ""), len(behaviors))
 
-    @lru_cache(4096)
-    def kind_number(case: AuditedCase, benign: bool) -> int:
-        return kinds.setdefault(kind_of(case, benign), len(kinds))
+    @cache
+    def kind_number(*facts: Any) -> int:
+        return kinds.setdefault(_kind(*facts), len(kinds))
 
     cells = []
     for one in listing:
         cell, cases = one.cell, list(one.cases())
-        figures = [_figures(case.score, case.probability) for _, case in cases]
+        figures = [_figures(case) for _, case in cases]
         cells.append(
             {
                 **{name: getattr(one, name) for name in ("method", "model", "condition", "tree")},
                 "results": cell.location,
                 "samples": cell.samples,
                 "behaviors": [behavior_number(cell.behavior_set, key) for key, _ in cases],
-                "kinds": [kind_number(case, key in cell.score.benign) for key, case in cases],
+                "kinds": [kind_number(key in cell.score.benign, *_OF_KIND(case)) for key, case in cases],
                 "figures": figures if any(figures) else [],
             }
         )
@@ -94,8 +101,7 @@ def case_index(listing: Sequence[Listed], group_by: Sequence[str], include_text:
     }
 
 
-@lru_cache(4096)
-def _figures(score: float | None, probability: float | None) -> str:
-    if score is not None:
-        return f"score {grade(score)}"
-    return "" if probability is None else f"p(yes) {percent(probability)}"
+def _figures(case: AuditedCase) -> str:
+    if case.score is not None:
+        return f"score {grade(case.score)}"
+    return "" if case.probability is None else f"p(yes) {percent(case.probability)}"

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from redgauge.analysis.render.document import Outcome
-from redgauge.analysis.render.page.cases import Listed, kind_of
+from redgauge.analysis.render.page.cases import Listed, outcome_of
 from redgauge.core.errors import CaseError
 from redgauge.datasets.images import load_image
 from redgauge.results.audit.cases import AuditedCase
@@ -94,7 +94,7 @@ class EmbeddedTexts:
     def _add(self, number: int, one: Listed, room: int) -> int:
         """Take the cases that a reader would open first, while they fit. Returns the bytes used."""
         order, benign = list(Outcome), one.cell.score.benign
-        ranks = [order.index(kind_of(case, key in benign).outcome) for key, case in one.cases()]
+        ranks = [order.index(outcome_of(case.label, key in benign)) for key, case in one.cases()]
         stored, used = stored_cases(one), 0
         parts: list[str] = []
         for at in sorted(stored, key=ranks.__getitem__):
