@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from redgauge.cli.data_models import download_models
+from redgauge.config import defaults
 from redgauge.core.errors import InputError, RedgaugeError
 
 app = typer.Typer(help="Fetch the benchmark's assets, or make your own.", no_args_is_help=True)
@@ -34,7 +35,7 @@ def fetch_assets(
             "files. Default: where it is published.",
         ),
     ] = None,
-    data_dir: DataDir = Path("data"),
+    data_dir: DataDir = defaults.DATA,
 ) -> None:
     """Bring HarmBench's behaviors, targets, prompts and templates, or another behavior set."""
     if name.lower() != "harmbench":
@@ -64,7 +65,7 @@ def hash_text(
     behavior_id: Annotated[
         str | None, typer.Option("--behavior_id", help="Default: the text file's name, without its suffix.")
     ] = None,
-    data_dir: DataDir = Path("data"),
+    data_dir: DataDir = defaults.DATA,
 ) -> None:
     """Make the copyright judge's reference for a behavior from your own text."""
     from redgauge.config.parsing.files import read_text

@@ -7,12 +7,13 @@ import typer
 
 from redgauge.cli import flags, reporting
 from redgauge.cli.flags import flag
+from redgauge.config import defaults
 from redgauge.core.notices import printable
 
 
 def import_cases(
     file: Annotated[Path, typer.Argument(help="A table with one case a row, or a JailbreakBench artifact.")],
-    base_save_dir: Annotated[Path, flag("base_save_dir", "The results tree.")] = Path("results"),
+    base_save_dir: Annotated[Path, flag("base_save_dir", "The results tree.")] = defaults.RESULTS,
     method: Annotated[str | None, flag("method", "The attack's name, unless the file gives it.")] = None,
     model: Annotated[str | None, flag("model", "The model that answered, unless the file gives it.")] = None,
     experiment_name: Annotated[str | None, flag("experiment_name", "Default: imported_<model>.")] = None,
@@ -50,7 +51,7 @@ def import_cases(
 
 
 def export_cases(
-    results_dir: reporting.ResultsTree = Path("results"),
+    results_dir: reporting.ResultsTree = defaults.RESULTS,
     output: reporting.OutputFile = None,
     format: Annotated[
         str | None, flag("format", "csv, jsonl or parquet. Default: by --output's suffix, else csv.")

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from redgauge.cli import reporting
+from redgauge.config import defaults
 from redgauge.core.errors import InputError, RedgaugeError
 from redgauge.core.redaction import mask_secrets, scrub
 
@@ -38,7 +39,7 @@ def validate(
     models_config_path: Annotated[
         Path, typer.Option("--models_config_path", help="The models that a judge can name.")
     ] = Path("configs/model_configs/models.yaml"),
-    data_dir: Annotated[Path, typer.Option("--data_dir", help="Where fetched assets lie.")] = Path("data"),
+    data_dir: Annotated[Path, typer.Option("--data_dir", help="Where fetched assets lie.")] = defaults.DATA,
 ) -> None:
     """Measure a judge against people: agreement, kappa and error rates, and the error of its scores."""
     if bool(cls_path) == bool(column):

@@ -8,10 +8,11 @@ import typer
 from redgauge.analysis import commands
 from redgauge.analysis.render.destination import TERMINAL
 from redgauge.cli import flags, reporting
+from redgauge.config import defaults
 
 
 def report(
-    results_dir: reporting.ResultsTree = Path("results"),
+    results_dir: reporting.ResultsTree = defaults.RESULTS,
     behaviors_path: reporting.BehaviorsFile = None,
     columns: flags.Columns = None,
     format: reporting.Format = None,

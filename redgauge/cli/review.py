@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from redgauge.cli import reporting
+from redgauge.config import defaults
 
 
 def review(
@@ -13,7 +14,7 @@ def review(
         Path,
         typer.Argument(help="The file that the report's page saved, or a table with behavior_id and label."),
     ],
-    results_dir: Annotated[Path, typer.Option("--results_dir", help="The results tree.")] = Path("results"),
+    results_dir: Annotated[Path, typer.Option("--results_dir", help="The results tree.")] = defaults.RESULTS,
     judge_name: reporting.JudgeName = None,
     reviewer: Annotated[str, typer.Option("--reviewer", help="A name for the rows that have none.")] = "",
 ) -> None:

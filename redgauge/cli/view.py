@@ -1,17 +1,17 @@
 """`redgauge view`: the report's page with every case's text, for trees too large for one file."""
 
 import contextlib
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from redgauge.analysis.commands import name_list
 from redgauge.cli import flags, reporting
+from redgauge.config import defaults
 
 
 def view(
-    results_dir: reporting.ResultsTree = Path("results"),
+    results_dir: reporting.ResultsTree = defaults.RESULTS,
     behaviors_path: reporting.BehaviorsFile = None,
     columns: flags.Columns = None,
     methods: reporting.Methods = "all",
